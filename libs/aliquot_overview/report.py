@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
@@ -226,7 +226,8 @@ class Report:
             if each.start < since or each.end > until:
                 amounts[at] *= (min(each.end, until) - max(each.start, since)) / (each.end - each.start)
         known = self._places
-        places = np.array([known.setdefault(key, len(known)) for key in map(self._key, periods)], int)
+        # A new key takes the next place.
+        places = np.fromiter(map(known.setdefault, map(self._key, periods), map(len, repeat(known))), int)
         self._sums.frombytes(bytes(8 * (4 * len(known) - len(self._sums))))
         np.add.at(np.frombuffer(self._sums), (4 * places[:, None] + range(4)).ravel(), amounts[:, :4].ravel())
         self._unmeasured_seconds += float(amounts[:, 4].sum())

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -63,17 +64,17 @@ async def print_usage(
 
 def write_json(by: str, rows: Iterable[Row], *, partial: bool) -> None:
     """An array with a row on each line."""
-    rows, lead, tail = iter(rows), "[\n", f',"partial":{json.dumps(partial)}}}'
-    while batch := list(islice(rows, _ROWS_AT_A_TIME)):
-        text = msgspec.json.Encoder().encode_lines(batch).decode()[:-1]
-        if not text.isascii() or "\x7f" in text:
+    fields: list[Any] = [by, *Row.__struct_fields__[1:], ("partial", bool, partial)]
+    named = starmap(msgspec.defstruct("Row", fields, gc=False), map(astuple, rows))
+    encoder, lead = msgspec.json.Encoder(), b"[\n"
+    while batch := list(islice(named, _ROWS_AT_A_TIME)):
+        lines = encoder.encode_lines(batch)[:-1]
+        if not lines.isascii() or b"\x7f" in lines:
             # The slower encoder escapes whatever a terminal might obey.
-            text = "\n".join(json.dumps(asdict(each)) for each in batch)
-        # Inside a string, a quotation mark or a line end is escaped.
-        text = text.replace('{"key":', f'{{"{by}":').replace("}\n", f"{tail},\n")
-        sys.stdout.write(f"{lead}{text[:-1]}{tail}")
-        lead = ",\n"
-    sys.stdout.write("\n]\n" if lead == ",\n" else "[]\n")
+            lines = "\n".join(json.dumps(asdict(each)) for each in batch).encode()
+        sys.stdout.buffer.writelines((lead, lines.replace(b"\n", b",\n")))
+        lead = b",\n"
+    sys.stdout.buffer.write(b"\n]\n" if lead == b",\n" else b"[]\n")
 
 
 def write_csv(by: str, rows: Iterable[Row]) -> None:
