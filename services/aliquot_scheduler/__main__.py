@@ -1,6 +1,5 @@
 """The scheduler service: wiring only."""
 
-import gc
 import socket
 import time
 from functools import partial
@@ -15,6 +14,7 @@ from aliquot_runtime.web import WebServer
 from aliquot_scheduler.autoscaling.signals import Signals
 from aliquot_scheduler.extender.calls import Calls
 from aliquot_scheduler.extender.protocol import extender_app
+from aliquot_scheduler.garbage import collect_garbage
 from aliquot_scheduler.settings import SchedulerSettings
 from aliquot_scheduler.upkeep import Upkeep
 from aliquot_scheduler.watches.feeds import Feeds
@@ -53,7 +53,7 @@ async def setup(service: Service, settings: SchedulerSettings) -> None:
     bus.serve(subjects.WHY, WhyQuery, WhyServer(planner, feeds, leadership, kube).answer)
     statuses = Statuses(planner, feeds, kube)
     service.start(*feeds.tasks, *statuses.tasks, *Upkeep(planner, feeds, leadership, statuses, evictor).tasks)
-    service.start(extender.run, evictor.run, recorder.run)
+    service.start(extender.run, evictor.run, recorder.run, collect_garbage)
     service.start(
         partial(keep_streams, bus, replicas=settings.stream_replicas, usage_mib=settings.usage_stream_mib)
     )
@@ -70,6 +70,4 @@ async def setup(service: Service, settings: SchedulerSettings) -> None:
 
 
 if __name__ == "__main__":
-    # The cache is large, long-lived and free of cycles, and each full collection stalls every answer.
-    gc.set_threshold(50_000, 20, 100)
     run_service("scheduler", SchedulerSettings, setup)
