@@ -59,6 +59,16 @@ class BusAddress:
         return f"_INBOX_{self.user}" if self.user else "_INBOX"
 
 
+class _Client(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """nats-py waits for what is unsent. On a dead socket that fails, and its tasks are never ended."""
+        if self._transport and self._pending:
+            with suppress(OSError, RuntimeError):
+                self._transport.writelines(self._pending)
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
+
+
 class Bus:
     def __init__(self, address: BusAddress, *, name: str) -> None:
         self.address = address
@@ -147,7 +157,7 @@ class Bus:
 
     async def run(self) -> None:
         while True:
-            client, was_up = Client(), False
+            client, was_up = _Client(), False
             try:
                 await self._hold(client)
             except _FAILURES as error:

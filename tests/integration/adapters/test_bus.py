@@ -1,3 +1,5 @@
+import asyncio
+
 import nats
 import pytest
 
@@ -42,6 +44,22 @@ async def test_subscriptions_and_the_latest_value_come_back_with_the_server(nats
         version = "after"
         nats_server.start()
         await until(lambda: "after" in received)
+
+
+async def test_a_connection_that_is_lost_with_messages_unsent_leaves_no_task_behind(nats_server):
+    bus = bus_to(nats_server)
+    bus.subscribe(subjects.inventory(NODE), Inventory, print)
+    async with running(bus.run()):
+        await bus.wait_connected()
+        tasks = len(asyncio.all_tasks())
+        for _ in range(3):
+            client = bus.client
+            nats_server.stop()
+            while await bus.publish(subjects.RESYNC, Resync()):  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            nats_server.start()
+            await until(lambda lost=client: bus.connected and bus.client is not lost)
+        await until(lambda: len(asyncio.all_tasks()) <= tasks, timeout=20)
 
 
 async def test_a_request_that_cannot_be_served_says_why_and_costs_no_connection(nats_server):
