@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
+from urllib.request import urlopen
 
 import nats
 import pytest
@@ -77,12 +78,14 @@ class NatsCluster:
     def __init__(self, folder, started=3):
         self._started = started
         self.servers, routes = [], [free_port() for _ in range(3)]
+        self._monitors = [f"127.0.0.1:{free_port()}" for _ in routes]
         for number, route in enumerate(routes):
             (folder / str(number)).mkdir()
             server = NatsServer(folder / str(number))
             peers = ", ".join(f'"nats://127.0.0.1:{each}"' for each in routes)
             server.name = f"nats-{number}"
             server.config = (
+                f"http: {self._monitors[number]}\n"
                 f"cluster {{name: test, listen: 127.0.0.1:{route}, no_advertise: true, routes: [{peers}]}}"
             )
             self.servers.append(server)
@@ -109,6 +112,9 @@ class NatsCluster:
 
         def asked():
             with suppress(nats.errors.Error, OSError), ThreadPoolExecutor(1) as pool:
+                # For a second or so, a leader still counts a server that was wiped as current.
+                for monitor in self._monitors:
+                    urlopen(f"http://{monitor}/healthz", timeout=5).close()
                 return pool.submit(asyncio.run, whole()).result()
 
         wait_replicated(asked, lambda: [server.restart() for server in self.servers])

@@ -1,12 +1,17 @@
 """Servers that a test runs on loopback."""
 
+import os
 import socket
 import subprocess
+from itertools import cycle
+
+# Below those that the kernel gives to outgoing connections, and apart from the other workers'.
+_FIRST_PORT = 17_000 + os.getpid() % 31 * 500
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return next(port for port in _PORTS if not listening(port))
 
 
 def listening(port):

@@ -104,6 +104,7 @@ async def test_a_follower_misses_nothing_while_each_server_of_a_cluster_is_repla
 
 
 async def test_streams_are_made_without_a_server_that_is_missing_and_reach_it_later(tmp_path, monkeypatch):
+    """Of NATS 2.10. From 2.12, a new cluster has no leader until all its servers are there."""
     monkeypatch.setattr("aliquot_bus.streams._PATIENT_TRIES", 1)
     with NatsCluster(tmp_path, started=2) as cluster:
         bus, seen = bus_to(cluster), []
