@@ -58,7 +58,7 @@ async def read_all(bus: Bus, stream: str, since: datetime | None) -> AsyncIterat
                 if not _NO_MORE.isdisjoint(lines[-_STATUS_LINES:]):
                     return  # the rest expired meanwhile
     except FAILURES as error:
-        raise BusError(cause_of(error, stream)) from error
+        raise BusError(cause_of(error)) from error
 
 
 async def _connect(address: BusAddress) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -10,17 +10,17 @@ from datetime import datetime, timedelta
 
 import nats.errors
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
-from nats.js.errors import NotFoundError
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 
 from aliquot_bus.connection import Bus, BusError, cancellable
-from aliquot_bus.streams import ANSWER_SECONDS
+from aliquot_bus.streams import ANSWER_SECONDS, extent
 from aliquot_model.subjects import EVENT_STREAM
 
 _BATCH = 256
 _FETCH_SECONDS = 1
 _RETRY_SECONDS = 0.25
 _ABANDONED_SECONDS = 30
+_PLACINGS = 12
 # The client rounds the server's nanoseconds, so resume a little early and skip what was seen.
 _OVERLAP = timedelta(milliseconds=1)
 _LOST = "an event was delayed or lost on its way from NATS"
@@ -57,36 +57,54 @@ async def replay(
         except FAILURES as error:
             if failing_since is None:
                 failing_since = time.monotonic()
-                on_outage(cause_of(error, EVENT_STREAM))
+                on_outage(cause_of(error))
             if not follow and time.monotonic() - failing_since > patience:
-                raise BusError(cause_of(error, EVENT_STREAM)) from error
+                raise BusError(cause_of(error)) from error
         await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def stream_problem(bus: Bus) -> str | None:
     """Why the stream cannot be read now, if it cannot."""
     try:
-        await bus.client.jsm().stream_info(EVENT_STREAM)
-    except FAILURES as error:
-        return cause_of(error, EVENT_STREAM)
+        await extent(bus, EVENT_STREAM)
+    except BusError as error:
+        return str(error)
     return None
 
 
 async def new_reader(bus: Bus, stream: str, subject: str, since: datetime | None) -> tuple[str, int]:
-    """The name of a consumer that goes when it is left alone, and how many messages it has."""
-    config = ConsumerConfig(
-        name=f"replay-{uuid.uuid4().hex}",
-        # One subject: servers before 2.10 ignore a list of them and deliver everything.
-        filter_subject=subject or None,
-        deliver_policy=DeliverPolicy.BY_START_TIME if since else DeliverPolicy.ALL,
-        opt_start_time=since,
-        ack_policy=AckPolicy.NONE,
-        inactive_threshold=_ABANDONED_SECONDS,
-        mem_storage=True,
-    )
-    with cancellable():
-        made = await bus.client.jetstream(timeout=ANSWER_SECONDS).add_consumer(stream, config)
-    return made.name, made.num_pending or 0
+    """The name of a consumer that goes when it is left alone, and how many messages it has.
+
+    A cluster puts a consumer on any of its servers, where it counts only what that one has. Whether that is
+    everything shows only before the consumer has a filter.
+    """
+    held = await extent(bus, stream)
+
+    async def put(name: str, only: str) -> ConsumerInfo:
+        config = ConsumerConfig(
+            name=name,
+            # One subject: servers before 2.10 ignore a list of them and deliver everything.
+            filter_subject=only or None,
+            deliver_policy=DeliverPolicy.BY_START_TIME if since else DeliverPolicy.ALL,
+            opt_start_time=since,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=_ABANDONED_SECONDS,
+            mem_storage=True,
+        )
+        with cancellable():
+            return await bus.client.jetstream(timeout=ANSWER_SECONDS).add_consumer(stream, config)
+
+    for _ in range(_PLACINGS):
+        name = f"replay-{uuid.uuid4().hex}"
+        if held.replicated:
+            made = await put(name, "")
+            skipped = made.delivered.stream_seq if made.delivered else 0
+            if skipped + (made.num_pending or 0) < held.ever_stored:
+                continue
+        if subject or not held.replicated:
+            made = await put(name, subject)
+        return name, made.num_pending or 0
+    raise BusError("the NATS servers are still catching up with each other")
 
 
 async def _read(bus: Bus, subject: str, since: datetime | None, follow: bool) -> AsyncIterator[Msg | None]:
@@ -130,7 +148,5 @@ def _seen(message: Msg.Metadata, last: Msg.Metadata) -> bool:
     return message.timestamp <= last.timestamp and message.sequence.stream <= last.sequence.stream
 
 
-def cause_of(error: Exception, stream: str) -> str:
-    if isinstance(error, NotFoundError):
-        return f"NATS has no stream {stream}; the scheduler creates it when it connects"
+def cause_of(error: Exception) -> str:
     return str(error) or "NATS did not answer"

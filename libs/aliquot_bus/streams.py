@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 import nats.errors
+from nats.aio.client import Client
 from nats.js.api import DiscardPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
 
 from aliquot_bus.connection import Bus, BusError, cancellable
 from aliquot_model import subjects
+from aliquot_model.codec import MalformedError, decode
 from aliquot_telemetry import get_logger
 
 EVENT_SECONDS, EVENT_MIB = 7 * 86400, 256
@@ -22,6 +24,7 @@ ANSWER_SECONDS = 2.0
 _CHECK_SECONDS = 30
 _REPEAT_SECONDS = 600
 _PATIENT_TRIES = 8
+_NO_SUCH_STREAM = 10059
 
 log = get_logger(__name__)
 
@@ -36,26 +39,45 @@ class Extent(NamedTuple):
     created: datetime
     first_at: datetime | None  # when its oldest message was stored
     trimmed: bool  # older ones have gone, for their age or for room
+    ever_stored: int  # but for any that were deleted from its middle
+    replicated: bool
 
 
 class _Complaint(msgspec.Struct):
     description: str = ""
+    err_code: int = 0
 
 
 class _State(msgspec.Struct):
     messages: int
     first_seq: int
     first_ts: datetime
+    last_seq: int
+    num_deleted: int = 0
+
+
+class _Peer(msgspec.Struct):
+    name: str
+
+
+class _Group(msgspec.Struct):
+    leader: str = ""
+    replicas: tuple[_Peer, ...] = ()  # all but the server that answers
+
+    def leader_answers(self) -> bool:
+        return bool(self.leader and self.replicas) and _Peer(self.leader) not in self.replicas
+
+
+class _Config(msgspec.Struct):
+    num_replicas: int = 1
 
 
 class _Answer(msgspec.Struct):
     error: _Complaint | None = None
     created: datetime | None = None
     state: _State | None = None
-
-
-class _Nothing(msgspec.Struct):
-    pass
+    config: _Config = msgspec.field(default_factory=_Config)
+    cluster: _Group = msgspec.field(default_factory=_Group)
 
 
 async def store(
@@ -71,12 +93,43 @@ async def store(
 
 async def extent(bus: Bus, stream: str) -> Extent:
     """Raises BusError."""
-    answer = await bus.request(f"$JS.API.STREAM.INFO.{stream}", _Nothing(), _Answer, timeout=ANSWER_SECONDS)
+    try:
+        answer = await _ask_leader(bus.client, stream)
+    except TimeoutError as error:
+        raise BusError(f"no server that leads the stream {stream} answered") from error
+    except (MalformedError, nats.errors.Error, OSError) as error:
+        raise BusError(f"NATS cannot show the stream {stream}: {error}") from error
     if answer.created is None or (state := answer.state) is None:
+        complaint = answer.error or _Complaint()
         raise RefusedError(
-            f"NATS cannot show the stream {stream}: {answer.error and answer.error.description}"
+            f"NATS has no stream {stream}; the scheduler creates it when it connects"
+            if complaint.err_code == _NO_SUCH_STREAM
+            else f"NATS cannot show the stream {stream}: {complaint.description}"
         )
-    return Extent(answer.created, state.first_ts if state.messages else None, state.first_seq > 1)
+    return Extent(
+        answer.created,
+        state.first_ts if state.messages else None,
+        state.first_seq > 1,
+        state.last_seq - state.num_deleted,
+        answer.config.num_replicas > 1,
+    )
+
+
+async def _ask_leader(client: Client, stream: str) -> _Answer:
+    """A server that has just come back answers too, with the little that it has."""
+    with cancellable():
+        inbox = await client.subscribe(client.new_inbox())
+        try:
+            await client.publish(f"$JS.API.STREAM.INFO.{stream}", reply=inbox.subject)
+            while True:
+                if not (data := (await inbox.next_msg(ANSWER_SECONDS)).data):
+                    raise nats.errors.NoRespondersError
+                answer = decode(data, _Answer)
+                if answer.config.num_replicas == 1 or answer.cluster.leader_answers():
+                    return answer
+        finally:
+            with suppress(nats.errors.Error, OSError):
+                await inbox.unsubscribe()
 
 
 async def keep_streams(bus: Bus, *, replicas: int = 1, usage_mib: int = USAGE_MIB) -> None:

@@ -146,7 +146,8 @@ def test_nothing_is_lost_while_each_nats_server_is_replaced_and_the_page_follows
         assert next(name for name in told if name.startswith("after-")) == names[-1]
         browser.wait_texts(".slice .name", names)
         lab.wait_replicated(server)
-    stored = [each.data.pod.name for each in lab.bus_events("applied")]
+    history = lab.aliquot("events", "--kind=applied", "--no-follow", "--output=json").stdout
+    stored = [json.loads(line)["data"]["pod"]["name"] for line in history.splitlines()]
     assert [name for name in stored if name in names] == names
     rows = json.loads(lab.aliquot("usage", "--by=pod", "--output=json").stdout)
     assert {f"default/{name}" for name in names} <= {row["pod"] for row in rows}

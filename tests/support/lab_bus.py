@@ -86,11 +86,14 @@ class LabBus:
                 inactive_threshold=5,
             )
             streams = client.jetstream()
+            last = (await streams.stream_info(subjects.EVENT_STREAM)).state.last_seq
             consumer = await streams.add_consumer(subjects.EVENT_STREAM, config)
             stored = await streams.pull_subscribe_bind(consumer.name, subjects.EVENT_STREAM)
-            found = []
-            while missing := consumer.num_pending - len(found):
-                found += await stored.fetch(missing)
-            return [decode(message.data, Event) for message in found]
+            # In a cluster, the consumer's server may not have the newest yet.
+            found, reached = [], consumer.delivered.stream_seq
+            while reached < last:
+                found += await stored.fetch(last - reached)
+                reached = found[-1].metadata.sequence.stream
+            return [decode(each.data, Event) for each in found if each.metadata.timestamp >= since]
 
         return self.call(read)

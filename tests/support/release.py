@@ -111,7 +111,15 @@ class InstalledLab(Lab):
             for each in newcomers:
                 self.delete(each, force=True, wait=False)
 
-        wait_replicated(lambda: self.bus.call(is_replicated), replace)
+        def is_whole():
+            # A leader can count a server as current while that one is still catching up.
+            for each in newcomers:
+                self.api.get(
+                    f"/api/v1/namespaces/{NAMESPACE}/pods/{each['metadata']['name']}:8222/proxy/healthz"
+                )
+            return self.bus.call(is_replicated)
+
+        wait_replicated(is_whole, replace)
 
     def clean_up(self):
         if not self.release.installed:

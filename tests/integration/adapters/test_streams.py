@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
@@ -101,6 +103,59 @@ async def test_a_follower_misses_nothing_while_each_server_of_a_cluster_is_repla
                 await until(lambda sent=sent: len(seen) >= sent)
                 await asyncio.to_thread(server.start)
             assert seen == list(range(sent))
+
+
+async def test_a_server_that_is_catching_up_shortens_no_reading(tmp_path):
+    """A consumer counts what its own server has, and a former leader still answers for the stream."""
+    found = set()
+
+    async def events(patience=0):
+        wanted = subjects.event("*", "a")
+        return len([each async for each in replay(bus, wanted, since=began, follow=False, patience=patience)])
+
+    async def usage():
+        return sum([len(block) async for block in read_all(bus, subjects.USAGE_STREAM, None)])
+
+    async def has_any():
+        return bool((await extent(bus, subjects.USAGE_STREAM)).first_at)
+
+    async def settles(count):
+        async with asyncio.timeout(60):
+            while await events(patience=60) != count:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+    async def note(read):
+        with suppress(BusError):
+            found.add((read.__name__, await read()))
+
+    with NatsCluster(tmp_path) as cluster:
+        bus, began = bus_to(cluster), datetime.now(UTC)
+        async with running(bus.run(), keep_streams(bus, replicas=3)):
+            await asyncio.to_thread(cluster.wait_whole)
+            for subject in (subjects.event("bound", "a"), subjects.period("a")):
+                for _ in range(999):
+                    await bus.client.publish(subject, b"{}")
+                await bus.client.jetstream(timeout=60).publish(subject, b"{}")
+            await bus.client.jetstream(timeout=60).publish(subjects.event("bound", "other"), b"{}")
+            leader = (await bus.client.jsm().stream_info(subjects.USAGE_STREAM)).cluster.leader
+            [server] = [each for each in cluster.servers if each.name == leader]
+            await asyncio.to_thread(server.restart, wipe=True)
+            async with asyncio.TaskGroup() as group:
+                whole = group.create_task(asyncio.to_thread(cluster.wait_whole))
+                while not whole.done() or len(dict(found)) < 3:
+                    for read in (events, usage, has_any):
+                        group.create_task(note(read))
+                    await asyncio.sleep(0.1)
+            assert found == {("events", 1000), ("usage", 1000), ("has_any", True)}
+
+            # None of these is a server that is behind.
+            began = datetime.now(UTC)
+            assert await events(patience=60) == 0
+            began = None
+            await bus.client.jsm(timeout=60).delete_msg(subjects.EVENT_STREAM, 500)
+            await settles(999)
+            await bus.client.jsm(timeout=60).purge_stream(subjects.EVENT_STREAM)
+            await settles(0)
 
 
 async def test_streams_are_made_without_a_server_that_is_missing_and_reach_it_later(tmp_path, monkeypatch):
