@@ -104,6 +104,6 @@ class Api:
         response = self.request(method, path, body, content_type)
         if response.status >= 400:
             is_status = response.data.startswith(b"{")
-            message = response.json()["message"] if is_status else response.data.decode()
+            message = (is_status and response.json().get("message")) or response.data.decode()
             raise ApiError(response.status, f"{method} {path}: {message}")
         return dict(response.json())
