@@ -4,10 +4,10 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
 class _Server(uvicorn.Server):
@@ -26,11 +26,18 @@ class WebServer:
         *,
         tls: ssl.SSLContext | None = None,
         listener: socket.socket | None = None,
+        linger_seconds: float = 0,
     ) -> None:
-        """Certificates loaded into `tls` later apply to new connections. `listener` is already bound."""
+        """Certificates loaded into `tls` later apply to new connections. `listener` is already bound.
+
+        Closing a kept connection loses a request that is on its way. So at shutdown, callers have
+        `linger_seconds` in which each answer tells them to close it themselves.
+        """
+        self._app, self._linger_seconds, self._leaving = app, linger_seconds, False
         self._sockets = [listener] if listener else None
         config = uvicorn.Config(
-            app,
+            self._serve,
+            interface="asgi3",
             host=host,
             port=port,
             http="httptools",
@@ -56,5 +63,18 @@ class WebServer:
         try:
             await asyncio.shield(serving)
         finally:
+            self._leaving = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._linger_seconds):
+                    while self._server.server_state.connections:  # noqa: ASYNC110
+                        await asyncio.sleep(0.05)
             self._server.should_exit = True
             await serving
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def answer(message: Message) -> None:
+            if self._leaving and message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+            await send(message)
+
+        await self._app(scope, receive, answer)

@@ -33,7 +33,9 @@ async def setup(service: Service, settings: AdmissionSettings) -> None:
         )
         service.start(renewal.run)
     app = build_app(rules, Reporting(service.events, recorder))
-    server = WebServer(app, settings.http_host, settings.webhook_port, tls=certificate.context)
+    server = WebServer(
+        app, settings.http_host, settings.webhook_port, tls=certificate.context, linger_seconds=5
+    )
     service.start(server.run, recorder.run, quotas.run)
     service.ready_when(server.check)
     service.ready_when(certificate.check)

@@ -194,7 +194,7 @@ def test_busy_tenants_and_new_pods_notice_nothing_of_an_upgrade(lab):
     answers, upgraded = [], threading.Event()
 
     def keep_submitting():
-        while not upgraded.wait(0.25):
+        while not upgraded.wait(0.05):
             try:
                 answers.append(
                     bool(lab.api.create("/api/v1/namespaces/default/pods?dryRun=All", pod("a", gpu(1000))))

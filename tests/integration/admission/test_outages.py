@@ -3,7 +3,9 @@
 import base64
 import socket
 import ssl
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from http.client import HTTPSConnection
 
 import pytest
 
@@ -58,6 +60,30 @@ def test_two_replicas_renew_their_certificate_and_are_trusted_throughout(control
         wait_for(both_renewed, "both replicas to serve the same two certificates in turn")
     finally:
         second.stop()
+
+
+def test_a_replica_that_stops_hangs_up_on_no_caller_that_is_busy(control_plane, admission, tmp_path):
+    """The API server keeps its connection to a pod that has left the Service, and repeats no review."""
+    leaving = Replica(tmp_path, admission.environment, cert_lifetime_seconds=LIFETIME_SECONDS).start()
+    tls = ssl.create_default_context(cadata=bundle(control_plane).decode())
+
+    def asked_to_close(connection):
+        connection.request("GET", "/")
+        with connection.getresponse() as answer:
+            answer.read()
+            return answer.will_close
+
+    try:
+        with (
+            closing(HTTPSConnection("127.0.0.1", leaving.port, context=tls)) as busy,
+            closing(HTTPSConnection("127.0.0.1", leaving.port, context=tls)) as idle,
+        ):
+            assert not asked_to_close(busy) and not asked_to_close(idle)
+            leaving.process.terminate()
+            wait_for(lambda: asked_to_close(busy), "the replica to ask its caller to close")
+            assert leaving.process.wait(60) == 0
+    finally:
+        leaving.stop()
 
 
 def test_a_deleted_secret_and_a_wiped_bundle_are_put_back(control_plane, admission):
