@@ -82,8 +82,28 @@ static bool set_lock(int slot, short type) {
     return fcntl(descriptor, F_SETLK, &lock) == 0;
 }
 
+static bool holds_anything(int slot) {
+    for (int card = 0; card < limits.card_count; card++) {
+        const LedgerAccount *account = ledger_account(slot, card);
+        uint64_t correction = PEEK(account->correction);
+        if (PEEK(account->used_bytes) || ((uint32_t)correction == PEEK(account->epoch) && correction >> 32))
+            return true;
+    }
+    return false;
+}
+
+/* A process that ends loses its lock before the driver has taken its memory back. */
+static bool is_vacated(int slot) {
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = slot, .l_len = 1};
+    if (fcntl(descriptor, F_GETLK, &lock) != 0) return false;
+    pid_t owner = PEEK(ledger_account(slot, 0)->owner);
+    if (lock.l_type == F_UNLCK && (owner == getpid() || !process_is_ending(owner))) return true;
+    errno = EAGAIN;
+    return false;
+}
+
 static bool seize(int slot) {
-    if (!set_lock(slot, F_WRLCK)) return false;
+    if ((holds_anything(slot) && !is_vacated(slot)) || !set_lock(slot, F_WRLCK)) return false;
     for (int card = 0; card < limits.card_count; card++) {
         LedgerAccount *account = ledger_account(slot, card);
         BUMP(account->epoch, 1);
@@ -123,17 +143,9 @@ int ledger_take_slot(void) {
     int slot = find_slot();
     if (slot == NO_SLOT)
         complain(errno == EAGAIN || errno == EACCES ? "all of its 1,024 slots are taken" : strerror(errno));
+    else
+        POKE(ledger_account(slot, 0)->owner, getpid());
     return slot;
-}
-
-static bool holds_anything(int slot) {
-    for (int card = 0; card < limits.card_count; card++) {
-        const LedgerAccount *account = ledger_account(slot, card);
-        uint64_t correction = PEEK(account->correction);
-        if (PEEK(account->used_bytes) || ((uint32_t)correction == PEEK(account->epoch) && correction >> 32))
-            return true;
-    }
-    return false;
 }
 
 void ledger_reap(int own_slot) {

@@ -67,7 +67,8 @@ typedef struct {
     uint64_t correction; /* node or process: the epoch that it is for, and above that the signed MiB to add */
     uint32_t contexts;
     uint32_t wanted_mib; /* the cap that the process is waiting for */
-    char spare[8];
+    int32_t owner;       /* in a slot's first account: its process ID in the container; 0 from the first release */
+    char spare[4];
 } LedgerAccount;
 
 _Static_assert(sizeof(LedgerHeader) == 64 && sizeof(LedgerCard) == 128 && sizeof(LedgerAccount) == 64, "layout");

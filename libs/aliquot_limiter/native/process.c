@@ -1,8 +1,8 @@
 #include "process.h"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -30,6 +30,28 @@ static void forget(void) {
 void watch_for_forks(void) {
     static bool watching;
     if (!__atomic_exchange_n(&watching, true, __ATOMIC_ACQ_REL)) pthread_atfork(NULL, NULL, forget);
+}
+
+enum { STAT_STATE = 3, STAT_FLAGS = 9, STAT_THREADS = 20, FLAG_EXITING = 4 }; /* see proc_pid_stat(5) */
+
+bool process_is_ending(int pid) {
+    char path[32], text[512] = {0};
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    const char *at = read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    close(file);
+    if (!at) return false;
+    uint64_t fields[STAT_THREADS + 1] = {0};
+    bool zombie = at[2] == 'Z';
+    for (int field = STAT_STATE - 1; *++at;) {
+        if (*at != ' ')
+            fields[field] = 10 * fields[field] + (uint64_t)(*at - '0');
+        else if (++field > STAT_THREADS)
+            break;
+    }
+    /* The first thread is a zombie while the last one is still closing the files. */
+    return fields[STAT_FLAGS] & FLAG_EXITING && (!zombie || fields[STAT_THREADS] > 1);
 }
 
 int64_t now_ns(void) {

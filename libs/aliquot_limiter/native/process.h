@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define MILLISECOND 1000000LL
@@ -57,6 +58,9 @@ static inline void lock_drop(Lock **held) {
 #define FORGOTTEN_AT_FORK __attribute__((section("forgotten_at_fork")))
 
 void watch_for_forks(void);
+
+/* Whether another process has begun to exit and has not finished. False if that cannot be told. */
+bool process_is_ending(int pid);
 
 int64_t now_ns(void);
 void sleep_ns(int64_t duration);

@@ -80,6 +80,34 @@ def test_l2_one_process_at_a_time_and_the_room_is_back_as_soon_as_it_is_killed(r
     assert rig.machine.node.read(0).peak_bytes <= 4000 * MIB
 
 
+# Files close in the order of their numbers, so the ledger's lock goes long before the card's memory.
+SLOW_TO_END = """
+import os, resource
+from ctypes import *
+cuda, context = CDLL("libcuda.so.1"), c_void_p()
+most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 20_000)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+os.close([os.dup(0) for _ in range(most - 100)][0])
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(byref(context), 0), cuda.cuCtxSetCurrent(context)
+print(cuda.cuMemAlloc_v2(byref(c_uint64()), c_size_t(1000 << 20)), flush=True)
+input()
+"""
+
+
+def test_a_killed_process_keeps_its_room_until_the_driver_has_let_it_go(rig):
+    container = rig.container(2000)
+    waiter = container.tenant()
+    for _ in range(15):
+        holder = container.python("-c", SLOW_TO_END)
+        assert holder.stdout.readline() == "0\n"
+        holder.kill()
+        # Nobody has waited for it yet, and a zombie holds nothing.
+        assert any(waiter.take("plain", 1000) == 0 for _ in range(1_000_000))
+        waiter.ask("give")
+        holder.wait()
+    assert rig.machine.node.read(0).peak_bytes <= 2000 * MIB
+
+
 def test_l3_use_returns_to_its_baseline_on_the_right_card(rig):
     container = rig.container(1024, cards=(0, 1))
     tenant = container.tenant(CUDA_VISIBLE_DEVICES="1")
