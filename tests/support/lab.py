@@ -287,7 +287,11 @@ class Lab(Pods):
             return True
 
         wait_for(no_pods_are_left, "the test's pods to go")
-        self.api.delete("/api/v1/namespaces/default/events")
+        # After a long run, deleting them all in one request outlasts the API server's patience.
+        some_events = "/api/v1/namespaces/default/events?limit=1000"
+        while "continue" in self.api.get(some_events)["metadata"]:
+            self.api.delete(some_events)
+        self.api.delete(some_events)
 
     def _restore_nodes(self):
         for name, labels in self._labels.items():
