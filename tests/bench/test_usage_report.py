@@ -1,6 +1,7 @@
 """`aliquot usage` over a million finished containers in a real NATS: the whole command's time and memory."""
 
 import asyncio
+import csv
 import json
 import os
 import re
@@ -22,6 +23,13 @@ from tests.support.tasks import running
 
 CONTAINERS, NODES, TEAMS = 1_000_000, 200, 50
 TARGET_SECONDS, TARGET_MIB = 10, 300
+REPORTS = [
+    ("namespace", "json"),
+    ("label=project", "json"),
+    ("pod", "json"),
+    ("pod", "csv"),
+    ("pod", "table"),
+]
 
 
 def period(number, now, series):
@@ -71,9 +79,9 @@ def test_a_report_over_a_million_containers(nats_server, control_plane, tmp_path
     stored = asyncio.run(fill(nats_server.url))
     print(f"\n{stored.messages:,} periods take {stored.bytes >> 20:,} MiB")
     measured = []
-    for by in ("namespace", "label=project", "pod"):
+    for by, output in REPORTS:
         flags = [f"--kubeconfig={control_plane.kubeconfig}", f"--nats-url={nats_server.url}"]
-        command = [ALIQUOT, "usage", "--since=30d", f"--by={by}", "-A", "--output=json", *flags]
+        command = [ALIQUOT, "usage", "--since=30d", f"--by={by}", "-A", f"--output={output}", *flags]
         began = time.monotonic()
         with (tmp_path / "rows").open("w") as rows, subprocess.Popen(command, stdout=rows) as process:
             # By its own high-water mark: a child's rusage starts from the size of its parent.
@@ -82,10 +90,17 @@ def test_a_report_over_a_million_containers(nats_server, control_plane, tmp_path
                 peak_mib = high_water_mib(process.pid) or peak_mib
                 time.sleep(0.02)
         measured.append((seconds := time.monotonic() - began, peak_mib))
-        found = json.loads((tmp_path / "rows").read_text())
-        print(f"By {by}: {len(found):,} rows in {seconds:.1f} s and {peak_mib} MiB")
-        assert sum(row["card_hours"] for row in found) == pytest.approx(CONTAINERS / 4)
+        found = card_hours((tmp_path / "rows").read_text(), output)
+        print(f"By {by}, as {output}: {len(found):,} rows in {seconds:.1f} s and {peak_mib} MiB")
+        assert sum(found) == pytest.approx(CONTAINERS / 4)
     assert all(seconds < TARGET_SECONDS and mib < TARGET_MIB for seconds, mib in measured)
+
+
+def card_hours(printed, output):
+    if output == "table":
+        return [float(line.split()[0]) for line in printed.splitlines()[1:-1]]
+    rows = json.loads(printed) if output == "json" else csv.DictReader(printed.splitlines())
+    return [float(row["card_hours"]) for row in rows]
 
 
 def high_water_mib(pid):
