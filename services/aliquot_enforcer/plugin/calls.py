@@ -1,12 +1,15 @@
 """One gRPC call to the kubelet, on a connection of its own so that a restart leaves nothing stale."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from google.protobuf.message import Message
-from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.client import Channel, Stream, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError
 
+Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 
 _TIMEOUT_SECONDS = 5
@@ -17,11 +20,24 @@ class KubeletError(Exception):
 
 
 async def call(socket: Path, method: str, request: Message, reply: type[R]) -> R:
+    async with calling(socket, method, type(request), reply) as stream:
+        await stream.send_message(request, end=True)
+        answer = await stream.recv_message()
+    if answer is None:
+        raise KubeletError(f"{socket}: no answer")
+    return answer
+
+
+@asynccontextmanager
+async def calling(socket: Path, method: str, request: type[Q], reply: type[R]) -> AsyncIterator[Stream[Q, R]]:
+    """A call that is connected, and whose request is still to be sent."""
     try:
-        async with Channel(path=str(socket)) as channel:
-            return await UnaryUnaryMethod(channel, method, type(request), reply)(
-                request, timeout=_TIMEOUT_SECONDS
-            )
+        async with (
+            Channel(path=str(socket)) as channel,
+            UnaryUnaryMethod(channel, method, request, reply).open(timeout=_TIMEOUT_SECONDS) as stream,
+        ):
+            await stream.send_request()
+            yield stream
     except GRPCError as error:
         raise KubeletError(error.message or error.status.name) from error
     # A connection that closes too soon makes grpclib raise AttributeError, and uvloop RuntimeError.

@@ -178,8 +178,9 @@ class Registrar:
 
     async def _register(self, plugins: list[Plugin]) -> None:
         async def register(plugin: Plugin) -> None:
-            # The kubelet needs a moment to call back after each registration.
-            if time.monotonic() - self._registered_at.get(plugin.resource, -_CHECK_SECONDS) >= _CHECK_SECONDS:
+            # The kubelet needs a moment to call back, unless it has restarted and removed the socket.
+            waited = time.monotonic() - self._registered_at.get(plugin.resource, -_CHECK_SECONDS)
+            if waited >= _CHECK_SECONDS or not plugin.listening:
                 await plugin.register()
                 self._registered_at[plugin.resource] = time.monotonic()
 

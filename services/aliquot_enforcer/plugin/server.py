@@ -10,7 +10,7 @@ from grpclib.exceptions import GRPCError
 from grpclib.server import Server, Stream
 
 from aliquot_enforcer.plugin import wire_pb2 as wire
-from aliquot_enforcer.plugin.calls import call
+from aliquot_enforcer.plugin.calls import calling
 from aliquot_enforcer.prepare.delivery import Delivery
 from aliquot_telemetry import get_logger
 
@@ -54,9 +54,13 @@ class Plugin:
         self._watchers: set[asyncio.Event] = set()
 
     @property
+    def listening(self) -> bool:
+        return self._socket is not None and self._socket.exists()
+
+    @property
     def watched(self) -> bool:
         """Whether a kubelet is following the device list."""
-        return bool(self._watchers) and self._socket is not None and self._socket.exists()
+        return bool(self._watchers) and self.listening
 
     def has_offered(self, device: str) -> bool:
         return self._socket is not None and device in self._ever_offered
@@ -74,19 +78,28 @@ class Plugin:
                 watcher.set()
 
     async def register(self) -> None:
-        """Raises KubeletError or OSError."""
-        if self._socket is None or not self._socket.exists():
-            self.close()
-            for stale in self._directory.glob(f"{self._stem}.*.sock"):
-                stale.unlink(missing_ok=True)
-            socket = self._directory / f"{self._stem}.{os.urandom(3).hex()}.sock"
-            server = Server([self])
-            await server.start(path=str(socket))
-            self._server, self._socket = server, socket
-        request = wire.Registration(
-            version="v1beta1", endpoint=self._socket.name, resource=self.resource, options=self._options
-        )
-        await call(self._directory / "kubelet.sock", "/v1beta1.Registration/Register", request, wire.Nothing)
+        """Raises KubeletError."""
+        kubelet, method = self._directory / "kubelet.sock", "/v1beta1.Registration/Register"
+        async with calling(kubelet, method, wire.Registration, wire.Nothing) as stream:
+            # A starting kubelet removes every socket and then listens, so only now is ours sure to stay.
+            socket = await self._listen()
+            request = wire.Registration(
+                version="v1beta1", endpoint=socket.name, resource=self.resource, options=self._options
+            )
+            await stream.send_message(request, end=True)
+            await stream.recv_message()
+
+    async def _listen(self) -> Path:
+        if self._socket and self.listening:
+            return self._socket
+        self.close()
+        for stale in self._directory.glob(f"{self._stem}.*.sock"):
+            stale.unlink(missing_ok=True)
+        socket = self._directory / f"{self._stem}.{os.urandom(3).hex()}.sock"
+        server = Server([self])
+        await server.start(path=str(socket))
+        self._server, self._socket = server, socket
+        return socket
 
     def close(self) -> None:
         if self._server and self._socket:

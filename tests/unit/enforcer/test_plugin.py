@@ -36,6 +36,11 @@ class Kubelet:
         if not new:
             os.utime(self.directory / name, (0, 0))
 
+    def remove_plugins_sockets(self):
+        """As a kubelet does when it starts, just before it listens."""
+        for path in self.directory.glob("aliquot-*.sock"):
+            path.unlink()
+
     def __mapping__(self):
         once = Cardinality.UNARY_UNARY
         return {
@@ -119,6 +124,31 @@ async def test_plugins_for_mig_and_other_devices_may_stay(kubelet, registrar):
     kubelet.peer("rdma.sock")
     kubelet.offered = {"nvidia.com/mig-1g.5gb": "MIG-0b6f", "rdma/hca": "0"}
     assert not is_clash(await registrar(lambda _: GPU in kubelet.registered))
+
+
+async def test_a_kubelet_that_starts_during_a_registration_is_given_a_live_socket(kubelet, monkeypatch):
+    plugin = Plugin(kubelet.directory, SLOT_RESOURCE, asyncio.Event(), None)
+    await plugin.register()
+    loop = asyncio.get_running_loop()
+    connect = loop.create_unix_connection
+
+    def start_then_connect(*arguments, **options):
+        kubelet.remove_plugins_sockets()
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(loop, "create_unix_connection", start_then_connect)
+    await plugin.register()
+    assert kubelet.registered[SLOT_RESOURCE].is_socket()
+    plugin.close()
+
+
+async def test_a_kubelet_that_restarts_just_after_a_registration_gets_another(
+    kubelet, registrar, monkeypatch
+):
+    monkeypatch.setattr("aliquot_enforcer.plugin.registrar._CHECK_SECONDS", 3600)
+    await registrar(lambda problem: "has not taken the device list" in problem.cause)
+    kubelet.remove_plugins_sockets()
+    await registrar(lambda _: kubelet.registered[SLOT_RESOURCE].is_socket())
 
 
 @pytest.mark.parametrize(
